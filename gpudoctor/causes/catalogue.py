@@ -242,8 +242,8 @@ _ALL = (
         "bad-setting",
         ENVIRONMENT,
         "a CUDA, NCCL or torch variable is wrong",
-        "Correct or unset the variable; `gpudoctor --only settings` names it.",
-        ("settings",),
+        "Correct or unset the variable; `gpudoctor --only settings,torch` names it.",
+        ("settings", "torch"),
     ),
     Cause(
         "illegal-access",

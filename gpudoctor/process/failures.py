@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ RAISED, CRASHED, VANISHED = "raised", "crashed", "vanished"
 
 _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 _EVIDENCE_LINES = 6
+# The C++ stack that follows torch's message would push the message out.
+_NO_EVIDENCE = re.compile(r"NCCL INFO|^frame #\d+: |^<omitting python frames>")
 _OUR_FOLDER = f"{Path(__file__).resolve().parent.parent}/"
 
 
@@ -45,7 +48,7 @@ def remoteness(failure: WorkerFailure) -> int:
 
 
 def read_failure(worker: Worker, clock: Clock) -> WorkerFailure:
-    output = [first_line(line) for line in worker.output if line.strip() and "NCCL INFO" not in line]
+    output = [first_line(line) for line in worker.output if line.strip() and not _NO_EVIDENCE.search(line)]
     evidence = [f"last step: {worker.step.label}", *output[-_EVIDENCE_LINES:]]
     for raised in worker.said("raised"):
         frames = [(file, line) for file, line in raised["frames"] if not file.startswith("<")]

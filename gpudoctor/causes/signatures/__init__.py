@@ -25,6 +25,7 @@ from gpudoctor.causes.signatures import (
     stops,
     tensors,
     training,
+    variables,
     versions,
 )
 
@@ -35,6 +36,7 @@ SIGNATURES = (
     *slurm.SIGNATURES,
     *builds.SIGNATURES,
     *software.SIGNATURES,
+    *variables.SIGNATURES,
     *distributed.SIGNATURES,
     *cuda_calls.SIGNATURES,
     *launchers.SIGNATURES,

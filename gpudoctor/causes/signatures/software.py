@@ -347,18 +347,5 @@ SIGNATURES = [
         advice=_advise_unloaded_library,
     ),
     *shown_by("no-torch", VAGUE, "No module named 'torch'", "torchrun: command not found", "torchrun: not found"),
-    *shown_by(
-        "bad-setting", DEFINITE,
-        "Unrecognized CachingAllocator option", "Unrecognized key...allocator config",
-        "CachingAllocator option max_split_size_mb too small",
-        advice=Advice(
-            "this torch does not accept the value of PYTORCH_CUDA_ALLOC_CONF",
-            "Write it as option:value, with commas between options, or unset it. A new option needs a newer torch.",
-        ),
-    ),
     *shown_by("bad-setting", DEFINITE, "Invalid value for environment variable"),
-    *shown_by("bad-setting", DEFINITE, "Invalid log settings:...must be a comma separated", advice=Advice(
-        "TORCH_LOGS holds a name that this torch does not know", "Unset it, or use the names that the error lists.",
-        portable=True,
-    )),
 ]  # fmt: skip

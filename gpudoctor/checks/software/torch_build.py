@@ -8,6 +8,7 @@ import warnings
 from typing import Iterator
 
 from gpudoctor import Blame, Finding, Node, error, fail, node_check, ok
+from gpudoctor.checks.software.refused_variables import refused_variable
 from gpudoctor.checks.state.driver import stray_library_failure
 from gpudoctor.checks.state.readings import node_failure
 from gpudoctor.facts import TorchBuild
@@ -24,8 +25,9 @@ from gpudoctor.text import dotted, first_line
 def torch_build(node: Node) -> Iterator[Finding]:
     """torch imports, was built for CUDA, and can start it on this driver.
 
-    Distinguishes a missing torch, a CPU-only build, an import that crashes, a driver too old for the build, a driver
-    library that doesn't match the kernel module, and Fabric Manager being down. A ROCm build is not supported.
+    Distinguishes a missing torch, a CPU-only build, an import that crashes, a variable whose value torch refuses, a
+    driver too old for the build, a driver library that doesn't match the kernel module, and Fabric Manager being down.
+    A ROCm build is not supported.
     """
     build = node.machine.torch
     assert build
@@ -37,9 +39,7 @@ def torch_build(node: Node) -> Iterator[Finding]:
             fix += f" If this is the job's environment: {install_advice(node.machine)}"
         yield fail(summary, code="missing", cause="no-torch", fix=fix)
     elif build.error:
-        fix = f"See why with `{shlex.quote(build.python)} -c 'import torch'`. {install_advice(node.machine)}"
-        summary = f"torch can't be imported: {first_line(build.error)}"
-        yield fail(summary, code="import-failed", cause="library-conflict", fix=fix, evidence=build.error_output)
+        yield _judge_failed_import(node, build, build.error)
     elif node.machine.device == "cpu":
         yield ok(f"{build.version}, rehearsing on the CPU")
     elif build.hip:
@@ -54,6 +54,15 @@ def torch_build(node: Node) -> Iterator[Finding]:
         yield _start_cuda(node, build)
 
 
+def _judge_failed_import(node: Node, build: TorchBuild, complaint: str) -> Finding:
+    if refused := refused_variable("\n".join([complaint, *build.error_output])):
+        refused.evidence += [first_line(" ".join(complaint.split())), *build.error_output]
+        return refused
+    fix = f"See why with `{shlex.quote(build.python)} -c 'import torch'`. {install_advice(node.machine)}"
+    summary = f"torch can't be imported: {first_line(complaint)}"
+    return fail(summary, code="import-failed", cause="library-conflict", fix=fix, evidence=build.error_output)
+
+
 def _start_cuda(node: Node, build: TorchBuild) -> Finding:
     import torch
 
@@ -63,7 +72,7 @@ def _start_cuda(node: Node, build: TorchBuild) -> Finding:
             warnings.simplefilter("ignore")  # torch's guesses about architectures; `arch` settles that
             torch.cuda.init()
     except Exception as problem:  # torch raises RuntimeError, AssertionError and errors of its own here
-        finding = _judge_refusal(node, build, str(problem))
+        finding = refused_variable(str(problem)) or _judge_refusal(node, build, str(problem))
         finding.evidence.append(first_line(str(problem)))
         return finding
     return ok(f"{build.version}, built for CUDA {build.cuda}")
