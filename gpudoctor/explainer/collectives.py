@@ -202,7 +202,11 @@ def _lone_barrier(barriers: dict[int, _Position], waiting: dict[int, _Position])
     place = f" at {frame}" if frame else ""
     others = _where({rank: at for rank, at in waiting.items() if rank not in barriers})
     summary = "; ".join([f"only {name_ranks(barriers)} called the barrier{place}", *others])
-    fix = f"Make every rank call the barrier{place}, or none: move it out of any `if rank == ...` block."
+    fix = (
+        f"Make every rank call the barrier{place}, or none: move it out of any `if rank == ...` block. If all do reach "
+        "it, the others made an extra call before it: look for uneven numbers of batches (DDP's join() allows them), "
+        "or a forward pass or sharded state_dict() on some ranks only."
+    )
     return Comparison("collective-mismatch", summary, fix, min(barriers))
 
 

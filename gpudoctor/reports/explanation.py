@@ -68,26 +68,17 @@ def as_markdown(explanation: Explanation, verification: Verification | None = No
 
 RENDERERS = {"table": as_text, "json": as_json, "markdown": as_markdown}
 
+_ORDINARY_WORDS = (
+    "a", "activation", "all", "an", "another", "batch", "binary", "class", "compiled", "deterministic", "direct",
+    "every", "lists", "mixed", "more", "no", "none", "offline", "one", "only", "other", "process", "processes", "rank",
+    "ranks", "sampling", "some", "tensors", "text", "the", "there", "these", "this", "token", "traffic", "two", "your",
+)  # fmt: skip
+
 
 def _headline(cause: Diagnosis) -> str:
     """Names of programs and packages keep their case."""
     first, space, rest = printable(cause.summary).partition(" ")
-    is_word = first in (
-        "a",
-        "an",
-        "the",
-        "this",
-        "rank",
-        "ranks",
-        "no",
-        "one",
-        "only",
-        "other",
-        "all",
-        "your",
-        "process",
-    )
-    return f"{first.capitalize() if is_word else first}{space}{rest}."
+    return f"{first.capitalize() if first in _ORDINARY_WORDS else first}{space}{rest}."
 
 
 def _other_notes(explanation: Explanation) -> list[str]:

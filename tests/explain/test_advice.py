@@ -33,6 +33,9 @@ OWN_POOL = (
 
 # An exception, its cause and blame, what the answer says, and what it must not.
 RAISED = [
+    ("RuntimeError: cannot pin 'torch.cuda.FloatTensor' only dense CPU tensors can be pinned", "program-error code", "already on the GPU.*pin_memory=False", "default device is"),
+    (oom("40.00 GiB of which 29.00 GiB is free. 10.00 GiB allowed; Of the allocated memory 9.50 GiB is allocated by PyTorch"), "gpu-oom code", "limits itself to 10.0 GiB.*memory_fraction", "checkpointing"),
+    (oom(f"40.00 GiB of which 1.00 GiB is free. 38.00 GiB allowed; {OWN_POOL}"), "gpu-oom code", "batch size", "limits itself"),
     ("PermissionError: [Errno 1] Vorgang nicht erlaubt: 'a'", "program-error environment", "permissions", "Fix the"),
     ("ValueError: BirdModel does not support Flash Attention 3 yet.", "program-error code", "sdpa", "Fix the"),
     ("RuntimeError: this GPU does not support Flash Attention, which requires Ampere", "gpu-too-old environment", "newer GPU", "model has no"),
@@ -312,6 +315,12 @@ RAISED = [
     (oom("24.00 GiB of which 1.00 GiB is free. Process 77 has 16.00 GiB memory in use. Process 78 has 7.00 GiB memory in use. Of the allocated memory 6.50 GiB is allocated by PyTorch"), "gpu-busy environment", "process 77 holds 16.0 GiB", "78"),
 ]  # fmt: skip
 PRINTED = [
+    ("nvcc fatal   : Unsupported gpu architecture 'compute_60'\n", "compiler-toolchain environment", "6.0.*after CUDA 12.*Take it out", "too old"),
+    ("nvcc fatal   : Value 'sm_35' is not defined for option 'gpu-architecture'\n", "compiler-toolchain environment", "3.5.*after CUDA 11", "too old"),
+    ("nvcc fatal   : Unsupported gpu architecture 'compute_75'\n", "compiler-toolchain environment", "too old", "Take it out"),
+    ("nvcc fatal   : Unsupported gpu architecture 'compute_120'\n", "compiler-toolchain environment", "too old", "Take it out"),
+    ("ptxas fatal   : Value 'sm_70' is not defined for option 'gpu-name'\n", "arch-mismatch environment", "built for CUDA 12", "too old"),
+    ("ptxas error   : Entry function 'k' uses too much shared data (0x10000 bytes, 0xc000 max)\n", "kernel-too-big code", "48 KiB.*extern __shared__", "num_stages"),
     ("linking hipblas\nops.h:30:10: fatal error: rccl.h: No such file or directory\n", "compiler-toolchain environment", "package that has rccl.h", "CUDA|nvcc"),
     ("ERROR: Could not find a version that satisfies the requirement torch==2.9.0+cu126 (from versions: 2.9.0)\n", "no-torch environment", "--index-url", "Activate"),
     ("ERROR: Could not find a version that satisfies the requirement torchbird==2 (from versions: none)\n", "missing-package environment", "torchbird", "--index-url"),

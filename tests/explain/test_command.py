@@ -150,3 +150,14 @@ class TestVerify:
         verification = verified(log, "gpus=1", "--only", "conv")
         assert verification["reproduced"] is None
         assert "does not fit" in verification["summary"]
+
+
+@pytest.mark.parametrize(
+    ("error", "start"),
+    [
+        ("RuntimeError: Duplicate GPU detected", "Two ranks"),
+        ("RuntimeError: Ninja is required to load C++ extensions", "ninja"),
+    ],
+)
+def test_the_first_line_starts_with_a_capital_unless_with_a_name(error, start):
+    assert gpudoctor("explain", "-", input=traceback(error)).out.startswith(start)

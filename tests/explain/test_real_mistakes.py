@@ -205,6 +205,7 @@ MISTAKES = [
     ("1.0 - ones(1).item", "in place of its result"),
     ("ones(1).scatter(0, tensor([9]), 1)", "Print the length"),
     ("import pickle; pickle.loads(pickle.dumps('a' * 99)[:50])", "cut short"),
+    ("ones(3).gather(0, tensor([-100]))", "labels that a loss ignores"),
     ("torch.backedns", "spelling"),
     ("torch.zeroes", "spelling"),
     ("ones(10)[tensor([10])]", "ids start at 1"),

@@ -62,6 +62,7 @@ class TestStacks:
         )
         assert (root.cause, root.blame, root.rank) == ("collective-mismatch", "code", 0)
         assert "call the barrier at /srv/job/fit.py:38" in root.fix
+        assert "uneven numbers of batches" in root.fix
 
     def test_ranks_that_wait_in_a_barrier_for_a_late_one_are_not_at_fault(self):
         root = root_of(timeout(0, 13, elements=1) + stack(0, "barrier", 38) + timeout(1, 12))

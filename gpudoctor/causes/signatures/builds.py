@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 from gpudoctor.causes.signature import Advice, Signature, Weight, shown_by
 
 DEFINITE, VAGUE = Weight.DEFINITE, Weight.VAGUE
 _BUILD_TOOLS = ("nvcc", "ptxas", "ninja", "gcc", "g++", "c++", "cc")
+# By the last architecture that each release removed, the release before it. From CUDA's release notes.
+_LAST_TOOLKITS = {21: "8", 32: "10", 37: "11", 72: "12"}
 
 NO_GPU_TO_BUILD_FOR = Advice(
     "the extension's build sees no GPU, so it cannot tell which to compile for",
@@ -35,6 +39,41 @@ MAY_BE_SURVIVED = (COMPILER_ERROR, CMAKE_ERROR, NO_WHEEL)
 
 def _toolchain(weight: Weight, summary: str, fix: str, *phrases: str, details: tuple[str, ...] = ()) -> list[Signature]:
     return shown_by("compiler-toolchain", weight, *phrases, advice=Advice(summary, fix, details))
+
+
+def _removed_architecture(message: str) -> tuple[str, str] | None:
+    """The capability that a compiler refused, if newer toolkits lack it, and the last CUDA that has it."""
+    match = re.search(r"['\"](?:compute|sm)_(\d)(\d)['\"]", message)
+    toolkits = [cuda for last, cuda in _LAST_TOOLKITS.items() if match and int(match[1] + match[2]) <= last]
+    return (f"{match[1]}.{match[2]}", toolkits[0]) if match and toolkits else None
+
+
+def _advise_unknown_architecture(message: str, stack: str) -> Advice:
+    if not (removed := _removed_architecture(message)):
+        return Advice(
+            "the CUDA toolkit or torch is too old to compile for this GPU",
+            "Install a newer toolkit and torch, or set TORCH_CUDA_ARCH_LIST to an older architecture, such as 8.0+PTX.",
+        )
+    capability, toolkit = removed
+    return Advice(
+        f"the build asks for capability {capability}, which toolkits after CUDA {toolkit} cannot compile for",
+        "Take it out of TORCH_CUDA_ARCH_LIST, and out of the -gencode or -arch flags in setup.py or the Makefile. If "
+        f"your GPU has that capability, point CUDA_HOME at CUDA {toolkit}, with a torch built for it. If "
+        "`nvcc --version` shows a release from before that GPU, install a newer toolkit instead.",
+    )
+
+
+def advise_ptxas_architecture(message: str, stack: str) -> Advice:
+    if removed := _removed_architecture(message):
+        return Advice(
+            f"this ptxas no longer compiles for capability {removed[0]}",
+            f"Install a torch built for CUDA {removed[1]}, or point TRITON_PTXAS_PATH at that toolkit's ptxas.",
+        )
+    return Advice(
+        "the ptxas that compiles the kernels is too old for this GPU",
+        "Point TRITON_PTXAS_PATH at the ptxas of a CUDA toolkit that knows this GPU, or update torch with its Triton. "
+        "To build an extension, use that toolkit's nvcc.",
+    )
 
 
 SIGNATURES = [
@@ -88,10 +127,10 @@ SIGNATURES = [
         "NVCC_APPEND_FLAGS=-allow-unsupported-compiler.",
         portable=True,
     )),
-    *_toolchain(
-        DEFINITE, "the CUDA toolkit or torch is too old to compile for this GPU",
-        "Install a newer toolkit and torch, or set TORCH_CUDA_ARCH_LIST to an older architecture, such as 8.0+PTX.",
-        "Unsupported gpu architecture", "Unknown CUDA arch",
+    *shown_by(
+        "compiler-toolchain", DEFINITE,
+        "Unsupported gpu architecture", "Unknown CUDA arch", "is not defined for option 'gpu-architecture'",
+        advice=_advise_unknown_architecture,
     ),
     *shown_by("driver-too-old", DEFINITE, "ptxas application ptx input...Unsupported .version", advice=Advice(
         "the kernels come from a newer CUDA toolkit than the driver can compile",

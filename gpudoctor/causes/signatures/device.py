@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpudoctor.causes.signature import Advice, Signature, Weight, shown_by
+from gpudoctor.causes.signatures.builds import advise_ptxas_architecture
 from gpudoctor.result import Blame
 
 HARDWARE, DEFINITE, VAGUE = Weight.HARDWARE, Weight.DEFINITE, Weight.VAGUE
@@ -381,11 +382,7 @@ SPECIFIC = [
         "Install a torch build that covers this GPU; `gpudoctor --only arch` prints the command. If torch alone works, "
         "delete the extension's build folder and rebuild it with TORCH_CUDA_ARCH_LIST set to this GPU's capability.",
     )),
-    *shown_by("arch-mismatch", DEFINITE, "is not defined for option 'gpu-name'", advice=Advice(
-        "the ptxas that compiles the kernels is too old for this GPU",
-        "Point TRITON_PTXAS_PATH at the ptxas of a CUDA toolkit that knows this GPU, or update torch with its Triton. "
-        "To build an extension, use that toolkit's nvcc.",
-    )),
+    *shown_by("arch-mismatch", DEFINITE, "is not defined for option 'gpu-name'", advice=advise_ptxas_architecture),
     *shown_by(
         "arch-mismatch", DEFINITE,
         *ARCH_WARNINGS, "CUDNN_STATUS_ARCH_MISMATCH",
@@ -411,9 +408,14 @@ SPECIFIC = [
             (r"Required: ?(?P<need>\d+),? Hardware limit: ?(?P<limit>\d+)",),
         ),
     ),
+    *shown_by("kernel-too-big", DEFINITE, "uses too much shared data", advice=Advice(
+        "a kernel declares more shared memory than the 48 KiB that fixed-size arrays may take",
+        "Make its __shared__ arrays or its tiles smaller. Or declare them `extern __shared__`, pass the size at the "
+        "launch, and allow it with cudaFuncSetAttribute.",
+    )),
     *shown_by(
         "kernel-too-big", DEFINITE,
-        "too many resources requested for launch", "OutOfResources: out of resource", "uses too much shared data",
+        "too many resources requested for launch", "OutOfResources: out of resource",
         "Failed to set maximum shared memory size", "HSA_STATUS_ERROR_OUT_OF_REGISTERS",
     ),
     *shown_by("bad-kernel-image", DEFINITE, "Triton Error [CUDA]: device kernel image is invalid", advice=Advice(

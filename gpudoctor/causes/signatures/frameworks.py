@@ -174,7 +174,13 @@ RAISED = [
         "the default device is the GPU, which the DataLoader does not expect",
         "Remove set_default_tensor_type or set_default_device, or pass generator=torch.Generator('cuda') and "
         "pin_memory=False. The data set should return CPU tensors.",
-        "device type for generator but found", "only dense CPU tensors can be pinned",
+        "device type for generator but found",
+    ),
+    *mistake(
+        "a tensor that is already on the GPU, or is sparse, cannot be pinned",
+        "Pass pin_memory=False to the DataLoader, or let the data set and collate_fn return CPU tensors. "
+        "set_default_tensor_type and set_default_device also put them on the GPU.",
+        "only dense CPU tensors can be pinned",
     ),
     *mistake(
         "PEFT does not know which layers to adapt",

@@ -49,6 +49,10 @@ _ONE_TENSOR_FIX = (
     "for a wrong broadcast. If a CUDA extension asked for it, rebuild that for this GPU: a kernel that never ran "
     "leaves a garbage size."
 )
+_LIMIT_FIX = (
+    "Raise or remove torch.cuda.set_per_process_memory_fraction (or per_process_memory_fraction in "
+    "PYTORCH_CUDA_ALLOC_CONF), or lower the batch size."
+)
 _BATCH_FIX = (
     "Lower the batch size or the input's size, or use mixed precision, activation checkpointing or sharding. Evaluate "
     "under torch.no_grad(), and keep losses and outputs only as .item() or .detach().cpu()."
@@ -73,6 +77,9 @@ def _advise_out_of_memory(message: str, stack: str) -> Advice:
     others = total - free - own if total and free is not None and own is not None else 0
     if asked and total and asked > total:
         return Advice(f"one tensor of {size(asked)} is larger than the GPU's {size(total)}", _ONE_TENSOR_FIX)
+    # torch names a limit only where one was set. With room left on the GPU, that limit was what refused.
+    if (allowed := _amount(message, "{} allowed;")) and total and asked and free and allowed < total and asked < free:
+        return Advice(f"the job limits itself to {size(allowed)} of the GPU's {size(total)}", _LIMIT_FIX)
     if total and own and others >= max(_BUSY_SHARE * total, _OVERHEAD) and (asked or 0) <= others + (free or 0):
         return _advise_shared_gpu(message, others, total, own)
     if _SERVING.search(stack):

@@ -81,7 +81,11 @@ _HINTS = {
     ),
     r"^KeyError: tensor\(": "A tensor is used there as a key: take its .item().",
     r"^KeyError: ('[\w ./:-]{1,60}'|\d{1,20})": "Print the keys of {value}, and add {0} or use one of them.",
-    INDEX_AT_THE_END: ("The index {0} is just past the end: see whether the ids start at 1, or the data is too short."),
+    INDEX_AT_THE_END: "The index {0} is just past the end: see whether the ids start at 1, or the data is too short.",
+    r"index -100 is out of bounds": (
+        "-100 marks the labels that a loss ignores. Replace it before using them as indices, as with "
+        "labels.clamp(min=0), and mask those places afterwards."
+    ),
     r"^IndexError: .*out.of.(?:range|bounds)|index -?\d+ is out of bounds|(?:an|from) empty (?:sequence|list)"
     r"|non-empty (?:Tensor)?[Ll]ist|iterable argument is empty|zero-size array to": (
         "Print the length of {value}: data that is empty or too short often comes from a wrong path or filter."
