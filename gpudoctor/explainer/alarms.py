@@ -13,7 +13,7 @@ from gpudoctor.causes.signatures import SIGNATURES
 # This matches text in lower case.
 _STEP_PATTERN = re.compile(
     r"(?:loss|step|epoch|episode|iter(?:ation|s)?|batch)\W{1,3}(?:\d|nan)|loss_\w{1,9}\W{1,3}\d\.\d{3}"
-    r"|(?:it/s|s/it)(?<=\d....)|http/\d\.\d\"? \d"
+    r"|(?:it/s|s/it)(?<=\d....)|http/\d\.\d\"? \d|trial \d+ (?:finished|pruned)"
 )
 # Trackers print the run's last metrics when it ends, also after a crash.
 _TRACKERS_LINE = re.compile(r"(?:wandb|comet info|swanlab)\S{0,9}: .*")

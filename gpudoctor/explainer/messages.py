@@ -203,7 +203,7 @@ class _Grouper:
         if text.endswith(_TRACEBACK):
             self._drop_wrapped_heading()
         if frame or _TRACEBACK in text or is_heading:
-            traceback = traceback or Traceback(child_process=self._named_child())
+            traceback = traceback or Traceback(child_process=self._named_child(), warning=self._warning_above())
             self._tracebacks[writer] = traceback, index
             traceback.ignored |= line.handled or is_ignored or text.endswith(_FINALIZERS)
             traceback.in_thread |= bool(_THREAD.match(text))
@@ -246,6 +246,12 @@ class _Grouper:
     def _named_child(self) -> str | None:
         named = _CHILD_PROCESS.match(self.messages[-1].lines[-1].text) if self.messages else None
         return named[1] if named else None
+
+    def _warning_above(self) -> str:
+        # A line that quotes an exception has been split there.
+        pieces = [line for message in self.messages[-2:] for line in message.lines]
+        text = " ".join(line.prefix + line.text for line in pieces if line.number == pieces[-1].number)
+        return text if _WARNING_LEVEL.search(text) or text.startswith("[W ") else ""
 
     def _drop_wrapped_heading(self) -> None:
         """IPython heads a traceback, which then has no colon, with the class's name far to its left."""

@@ -73,7 +73,7 @@ class Traceback:
 
     A `trimmed` one was printed without its outer frames, by a framework that then ended the process. An `uncaught` one
     has the `[rankN]:` of torch's exception hook; launchers' labels stand before every line, and prove nothing.
-    `child_process` is the name that multiprocessing prints above it.
+    `child_process` is the name that multiprocessing prints above it, and `warning` a logger's warning just above it.
     """
 
     frames: list[Frame] = field(default_factory=list)
@@ -85,6 +85,7 @@ class Traceback:
     trimmed: bool = False
     uncaught: bool = False
     child_process: str | None = None
+    warning: str = ""
 
     def add(self, text: str, frame: Frame | None = None) -> None:
         self.text.append(text[:300])
