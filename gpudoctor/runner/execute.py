@@ -93,8 +93,8 @@ def run_gpu_checks(session: Session, checks: list[Check]) -> None:
     if not runnable:
         return
     beside = runnable[0].beside
-    if beside and session.options.device == "cuda" and not session.clock.is_over:
-        gpus = [gpu for gpu in session.machine.chosen if not session.obstacle(runnable[0], gpu)]
+    gpus = [gpu for gpu in session.machine.chosen if not session.obstacle(runnable[0], gpu)]
+    if beside and gpus and session.options.device == "cuda" and not session.clock.is_over:
         watcher = session.start(session.pool.own, [(beside, gpus)])
         watching = Background(lambda: wait_for([watcher], session.clock))
         attempts = _run_on_all_gpus(session, runnable)

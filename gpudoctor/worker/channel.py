@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 _MAX_TEXT, _MAX_FRAMES = 8000, 200
+_CHUNK_BYTES = 2**16
 
 
 class Channel:
@@ -21,8 +22,11 @@ class Channel:
         self._lock = threading.Lock()
 
     def read_request(self) -> dict[str, Any]:
-        with self._events.makefile("rb") as file:
-            return json.loads(file.readline())
+        """Reads no further than its line's end, as the word to finish may already be waiting behind it."""
+        request = b""
+        while not request.endswith(b"\n") and (waiting := self._events.recv(_CHUNK_BYTES, socket.MSG_PEEK)):
+            request += self._events.recv(waiting.find(b"\n") + 1 or len(waiting))
+        return json.loads(request)
 
     def send(self, event: str, **fields: Any) -> None:
         line = json.dumps({"event": event, **fields}, allow_nan=False).encode() + b"\n"

@@ -33,6 +33,13 @@ def test_burn_finds_one_wrong_product_among_many_and_a_slow_gpu(tmp_path):
     assert outcome.gpus("burn", "pass") == [0, 3]
 
 
+@pytest.mark.parametrize("fault", ["context_error=2 process=1", "bad_math=1"])
+def test_the_deep_level_ends_when_no_gpu_is_left_to_burn(fault):
+    outcome = doctor("--level", "deep", "--duration", "1", "--skip", "compile", node=f"gpus=1 {fault}")
+    assert [result["status"] for result in outcome.of("burn")] == ["skip"]
+    assert [problem for problem in outcome.problems if problem["status"] == "error"] == []
+
+
 def test_burn_verifies_its_first_product():
     outcome = doctor("--only", "burn", "--skip", "matmul", "--duration", ".1", node="gpu1.bad_math=1")
     assert [(f["gpus"], "checksums" in f["summary"]) for f in outcome.failures] == [([1], True)]

@@ -27,7 +27,8 @@ def watch_burn(node: Node) -> Iterator[Finding]:
     known = _logged(node)
     symptoms: dict[int, list[Finding]] = {index: [] for index in readers}
     is_last = False
-    while not is_last:
+    # With nothing to read it would take no step, and so count as hung.
+    while readers and not is_last:
         is_last = node.link.told_to_finish(_INTERVAL_SECONDS)
         for index, reader in readers.items():
             node.step(f"read GPU {index}")
