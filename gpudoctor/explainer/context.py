@@ -17,7 +17,7 @@ from gpudoctor.explainer.symptoms import rank_of
 from gpudoctor.explainer.tracebacks import Frame, innermost_own, parse_frame
 
 TORCHRUN, SLURM, RAY_DEATH, OFI_FAILED, OVER_TCP = "torchrun", "slurm", "ray-death", "ofi-failed", "over-tcp"
-TORCH_DISABLED = "torch-disabled"
+TORCH_DISABLED, NOT_16_BIT = "torch-disabled", "not-16-bit"
 # Squeezed words that show each.
 TRAITS = {
     TORCHRUN: ("distributed/elastic", "distributed.elastic"),
@@ -28,6 +28,7 @@ TRAITS = {
     RAY_DEATH: ("workerdiedorwaskilled", "workerunexpectedlyexits"),
     OFI_FAILED: ("aws-ofi-ncclinitializationfailed", "net/ofifailedtoinitialize"),
     TORCH_DISABLED: ("disablingpytorchbecause",),
+    NOT_16_BIT: ("toallbeofdtype:{half,bfloat16}",),
     OVER_TCP: ("usingnetworksocket",),
 }  # fmt: skip
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from gpudoctor.causes import CAUSES
 from gpudoctor.causes.platforms import ROCM, WINDOWS, fix_for_platform
 from gpudoctor.causes.signature import Advice, Weight, fill_in
-from gpudoctor.causes.signatures import packages, program, scripts, stops
+from gpudoctor.causes.signatures import frameworks, packages, program, scripts, stops
 from gpudoctor.explainer.collectives import name_ranks
-from gpudoctor.explainer.context import SLURM, TORCH_DISABLED, TORCHRUN
+from gpudoctor.explainer.context import NOT_16_BIT, SLURM, TORCH_DISABLED, TORCHRUN
 from gpudoctor.explainer.exception_advice import advise_exception, after_own_advice, own_way_to_install
 from gpudoctor.explainer.quotes import shorten
 from gpudoctor.explainer.record import Record, SymptomGroup
@@ -69,6 +69,9 @@ def diagnose(leader: SymptomGroup, candidates: list[SymptomGroup], record: Recor
     advice = fill_in(symptom.advice, symptom.text, symptom.traceback.stack)
     if TORCH_DISABLED in record.traits and _MISSES_TORCH.search(symptom.text):
         advice = packages.TORCH_REFUSED
+    # torch warns of the type only for a kernel that the GPU could run.
+    elif NOT_16_BIT in record.traits and symptom.advice is frameworks.NO_ATTENTION_KERNEL:
+        advice = frameworks.ATTENTION_NEEDS_16_BITS
     cause = CAUSES[advice.cause or symptom.cause or ""]
     evidence = list(dict.fromkeys([symptom.quote, *(group.first.quote for group in alike)]))[:MAX_QUOTES]
     found = Diagnosis(cause.id, cause.blame, cause.summary, cause.fix, evidence, symptom.line, symptom.source)

@@ -747,3 +747,14 @@ def test_several_complaints_of_sbatch_share_no_prefix():
 
 def test_an_exception_that_was_pasted_into_a_sentence_is_read():
     assert root_of("and then ImportError: cannot import name 'Bird' from 'torch.nn'\n").cause == "missing-package"
+
+
+@pytest.mark.parametrize(
+    ("types", "cause", "words"),
+    [("Half, BFloat16", "program-error", "torch.autocast"), ("Half, Float", "gpu-too-old", "Ampere")],
+)
+def test_attention_with_no_kernel_blames_the_type_only_if_the_gpu_could_run_it(types, cause, words):
+    warning = f"/srv/job/fit.py:41: UserWarning: Expected query, key and value to all be of dtype: {{{types}}}.\n"
+    root = root_of(warning + traceback("RuntimeError: No available kernel. Aborting execution."))
+    assert root.cause == cause
+    assert words in root.fix

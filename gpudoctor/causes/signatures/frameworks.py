@@ -39,6 +39,19 @@ COMPILE_FAILED = [
     ),
 ]  # fmt: skip
 
+NO_ATTENTION_KERNEL = Advice(
+    "none of the attention kernels that the code allows fits this GPU or input",
+    "Allow the math and memory-efficient kernels in sdpa_kernel. The flash kernel needs fp16 or bf16, an Ampere "
+    "or newer GPU, and a torch built with it.",
+)
+ATTENTION_NEEDS_16_BITS = Advice(
+    "the attention kernels that the code allows take only fp16 or bf16",
+    "Run the model under torch.autocast, or cast query, key and value to torch.bfloat16. To keep their type, allow the "
+    "math and memory-efficient kernels in sdpa_kernel.",
+    cause="program-error",
+    portable=True,
+)
+
 RAISED = [
     *shown_by("library-conflict", VAGUE, "'_OpNamespace'...object has no attribute", advice=Advice(
         "the compiled operators of {package|an extension} did not load",
@@ -153,11 +166,7 @@ RAISED = [
     *shown_by("arch-mismatch", VAGUE, "Attempting to use hipBLASLt on a", advice=Advice(
         "hipBLASLt does not support this GPU", "Set TORCH_BLAS_PREFER_HIPBLASLT=0, or update torch.", portable=True
     )),
-    *shown_by("gpu-too-old", VAGUE, "No available kernel. Aborting execution", advice=Advice(
-        "none of the attention kernels that the code allows fits this GPU or input",
-        "Allow the math and memory-efficient kernels in sdpa_kernel. The flash kernel needs fp16 or bf16, an Ampere "
-        "or newer GPU, and a torch built with it.",
-    )),
+    *shown_by("gpu-too-old", VAGUE, "No available kernel. Aborting execution", advice=NO_ATTENTION_KERNEL),
     *mistake(
         "an object could not be sent to a child process",
         "Set num_workers=0 in the DataLoader, or define the lambda, function or class at the top of a module. Open "
