@@ -64,7 +64,7 @@ def _judge(node: Node, gpu: GpuState) -> list[Finding]:
         return problems
     if gpu.nvlinks_up:
         return [ok(f"{gpu.nvlinks_up} of {gpu.nvlinks} links up", code="ok")]
-    return [skip("no NVLink is connected" if _has_links(gpu) else "this GPU has no NVLink", code="no-links")]
+    return [skip("no NVLink is connected" if _has_links(gpu) else "the driver shows no NVLink", code="no-links")]
 
 
 def _excuse(node: Node, finding: Finding) -> Finding:
