@@ -57,7 +57,7 @@ fit()
 
 def run_script(folder, template, cause, **values):
     (folder / "job.py").write_text(template.format(fault=FAULTS[cause], **values))
-    return log_of([installed("runners") / "bin/python", "job.py"], folder, PYTHONUNBUFFERED="")
+    return log_of([installed("runners") / "bin/python", "job.py"], folder)
 
 
 @pytest.mark.parametrize("cause", FAULTS)
